@@ -164,3 +164,31 @@ class Rounds(pettingzoo.AECEnv):
         self.terminations = dict.fromkeys(self.agents, self.time == 7)
         self.agent_selection = self.agents[(self.agents.index(me) + 1) % len(self.agents)]
         return self._deads_step_first() if self.time == 4 else None
+
+
+class Race(pettingzoo.ParallelEnv):
+    """The hare leaves after one step, and the tortoise wins after three."""
+
+    metadata = {}  # noqa: RUF012
+
+    def __init__(self):
+        self.possible_agents = ["hare", "tortoise"]
+
+    def observation_space(self, agent):
+        return spaces.Discrete(4)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2 if agent == "hare" else 3)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = list(self.possible_agents), 0
+        return dict.fromkeys(self.agents, 0), {agent: {"action_mask": np.array([0, 1])} for agent in self.agents}
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        assert self.time or set(actions.values()) == {1}
+        self.time += 1
+        ended = {agent: agent == "hare" or self.time == 3 for agent in actions}
+        self.agents = [agent for agent in actions if not ended[agent]]
+        rewards = {agent: ended[agent] * (-1 if agent == "hare" else 1) for agent in actions}
+        return dict.fromkeys(actions, self.time), rewards, ended, dict.fromkeys(actions, False), {}

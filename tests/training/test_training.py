@@ -47,7 +47,7 @@ def test_gymnasiums_checker(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["rps", "tictactoe", "pettingzoo:connect_four", "pettingzoo:texas_holdem", "pettingzoo:test_outside_games:Race"],
+    ["rps", "tictactoe", "pettingzoo:connect_four", "pettingzoo:texas_holdem", "pettingzoo:small_games:Race"],
 )
 def test_pettingzoos_checkers(name):
     params = params_of(name)

@@ -133,34 +133,6 @@ class Echo(gymnasium.Env):
         return action, 1.0, False, not self.left, {}
 
 
-class Race(pettingzoo.ParallelEnv):
-    """The hare leaves after one step, and the tortoise wins after three."""
-
-    metadata = {}  # noqa: RUF012
-
-    def __init__(self):
-        self.possible_agents = ["hare", "tortoise"]
-
-    def observation_space(self, agent):
-        return spaces.Discrete(4)
-
-    def action_space(self, agent):
-        return spaces.Discrete(2 if agent == "hare" else 3)
-
-    def reset(self, seed=None, options=None):
-        self.agents, self.time = list(self.possible_agents), 0
-        return dict.fromkeys(self.agents, 0), {agent: {"action_mask": np.array([0, 1])} for agent in self.agents}
-
-    def step(self, actions):
-        assert list(actions) == self.agents
-        assert self.time or set(actions.values()) == {1}
-        self.time += 1
-        ended = {agent: agent == "hare" or self.time == 3 for agent in actions}
-        self.agents = [agent for agent in actions if not ended[agent]]
-        rewards = {agent: ended[agent] * (-1 if agent == "hare" else 1) for agent in actions}
-        return dict.fromkeys(actions, self.time), rewards, ended, dict.fromkeys(actions, False), {}
-
-
 async def test_every_kind_of_space_travels_with_its_dtype_and_shape(remote):
     params = ty.game(f"gymnasium:{__name__}:Echo", length=20)
     result, history = await play(remote, params)
@@ -176,7 +148,7 @@ async def test_every_kind_of_space_travels_with_its_dtype_and_shape(remote):
 
 
 async def test_a_parallel_environment_with_an_early_leaver(embedded):
-    result, history = await play(embedded, ty.game(f"pettingzoo:{__name__}:Race"))
+    result, history = await play(embedded, ty.game("pettingzoo:small_games:Race"))
     assert [list(tick.actions) for tick in history] == [["hare", "tortoise"], ["tortoise"], ["tortoise"], []]
     assert [(actor.total_reward, actor.outcome) for actor in result.actors] == [(-1, "loss"), (1, "win")]
 
