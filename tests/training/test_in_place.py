@@ -128,6 +128,43 @@ def test_directly_in_place_and_through_an_orchestrator_are_the_same(name, tmp_pa
     check()
 
 
+class Alike(gymnasium.Env):
+    """Its infos are equal in Python's eyes or in their bytes, and each comes twice."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        self.infos = self.give()
+        return 0, {}
+
+    def give(self):
+        values = [0, False, 0.0, -0.0, "0", b"0", None, [0], (0,), np.float64(0), np.int64(0), np.float64(-0.0)]
+        values += [np.zeros(shape, dtype) for shape in ((), 1, (1, 1)) for dtype in (np.int64, np.float64)]
+        yield from [{"value": value} for value in values] * 2
+        yield from [{0: 0}, {False: 0}, {"a": 0, "b": 0}, {"b": 0, "a": 0}]
+        changing = {"value": np.zeros(1)}
+        for _ in range(300):  # more than are remembered
+            changing["value"] += 1
+            yield changing
+
+    def step(self, action):
+        info = next(self.infos, None)
+        return 0, 0.0, info is None, False, info or {}
+
+
+def test_infos_that_look_alike_are_each_recorded_as_they_were(tmp_path):
+    recorded = []
+    for inline in (True, False):
+        with closing(ty.GymnasiumEnv(Alike, store=tmp_path / f"{inline}.db", inline=inline)) as env:
+            assert env._copies.is_in_place == inline
+            list(play_gymnasium(env, [(0, 400)]))
+        with ty.embedded(store=tmp_path / f"{inline}.db") as client:
+            (result,) = client.list()
+            recorded.append([repr(dict(tick.infos)) for tick in client.trial(result.id).history()])
+    assert recorded[0] == recorded[1]
+    assert len(set(recorded[0])) > 315
+
+
 def test_a_bridge_that_renders_records_the_same_too(tmp_path):
     check_same("taxi", [(1, 5), (None, 30)], tmp_path, render_mode="ansi")
 

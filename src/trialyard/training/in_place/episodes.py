@@ -302,7 +302,7 @@ class GymnasiumEpisode(InPlaceEpisode):
                     adapter.note(observation, info)
                     aids, seat.legal = game.legal_actions(0)
                     if info:
-                        aids += game.encoder.encode_infos({seat.name: info}, 1)[0]
+                        aids += game.encode_info(info)
                 else:
                     adapter.infos[seat.name] = info
                     aids, seat.legal = game.unmasked

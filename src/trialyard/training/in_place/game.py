@@ -18,6 +18,7 @@ from trialyard.service.generators import Generators
 from trialyard.service.step_encoder import encoder_for
 from trialyard.spec.spaces.arrays import ValueSpace
 from trialyard.spec.spec import CompiledSpec
+from trialyard.training.in_place.infos import LoneInfos
 
 Legal = tuple[bytes, tuple[bytes, ...] | None]
 """A seat's legal actions: as a serialised `pb.Aids`, and as payloads if they are listed."""
@@ -58,9 +59,10 @@ class LocalGame:
         self._may_act = 0
         self._observed = 0
         self._asked = 0
-        # A Gymnasium game's ordinary steps use these three directly.
+        # A Gymnasium game's ordinary steps use these four directly.
         _, self.decode_action = self.encoder.readers[0]
         self.encode_observation = spec.actor_classes[machine.roster.names[0].actor_class].observation_space.encode
+        self.encode_info = LoneInfos(self.encoder, self._names[0]).encode
         adapter.masks = {}
         self.unmasked = self.legal_actions(0)
 
@@ -121,10 +123,9 @@ class LocalGame:
 
     def encode_last(self, observation: Any, reward: float, info: Any, tick: int, *, terminated: bool) -> events.Step:
         """Returns what `encode` would for a Gymnasium game's last step, which is either terminated or truncated."""
-        name = self._names[0]
-        self.adapter.infos[name] = info
+        self.adapter.infos[self._names[0]] = info
         payload = self.encoder.encode_observation(0, observation)
-        aids = self.encoder.encode_infos({name: info}, 1)[0] if info else b""
+        aids = self.encode_info(info) if info else b""
         extra = _TERMINATED if terminated else _TRUNCATED
         return events.Step(0, tick, 1, 0, 1, (payload,), (float(reward),), (aids,) if aids else (), "", extra)
 
