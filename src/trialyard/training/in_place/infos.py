@@ -11,7 +11,10 @@ _LONGEST_REMEMBERED = 1024  # bytes
 
 
 class LoneInfos:
-    """The infos of one seat. Taxi gives the same few again and again, and to encode one takes as long as a step."""
+    """Encodes one seat's infos, and a repeated one only once.
+
+    A game such as Taxi gives the same few again and again, and to encode one takes as long as its step.
+    """
 
     def __init__(self, encoder: StepEncoder, name: str) -> None:
         self._encoder = encoder
