@@ -32,10 +32,16 @@ def as_function(tool):
     return {"type": "function", "function": function}
 
 
-def use(name, arguments):
-    print(f"{name}({arguments})", file=sys.stderr)
+def use(call):
+    name = call["name"]
+    print(f"{name}({call['arguments']})", file=sys.stderr)
     try:
-        result = mcp("tools/call", name=name, arguments=json.loads(arguments or "{}"))
+        arguments = json.loads(call["arguments"] or "{}")
+    except ValueError as error:
+        call["arguments"] = "{}"  # some servers refuse a history whose arguments are not JSON
+        return f"Error: {error}"
+    try:
+        result = mcp("tools/call", name=name, arguments=arguments)
     except ValueError as error:  # the model is told, and may try again
         return f"Error: {error}"
     return "\n".join(part["text"] for part in result["content"])
@@ -50,7 +56,7 @@ def solve(model, task):
             return reply.get("content") or ""
         messages.append(reply)
         for call in reply["tool_calls"]:
-            result = use(call["function"]["name"], call["function"]["arguments"])
+            result = use(call["function"])
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     sys.exit(f"no answer after {MOST_REQUESTS} requests")
 

@@ -27,6 +27,7 @@ async def test_it_solves_a_task_and_the_record_has_what_the_server_counted(embed
     assert recorded == [(len(request["messages"]), request["tools"]) for request in server.requests]
     assert {request["model"] for request in server.requests} == {"small"} and len(server.requests) == 3
     assert [message["content"][:6] for message in server.requests[2]["messages"][2::2]] == ["Error:", '{"refu']
+    assert server.requests[2]["messages"][1]["tool_calls"][0]["function"]["arguments"] == "{}"
     assert "cancel(" in "".join(note.get("stderr", "") for _, note in notes_in(ticks))
 
 
