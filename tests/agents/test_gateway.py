@@ -277,6 +277,10 @@ async def test_a_silent_provider_is_an_outage(embedded, server):
         (ask, [Status(400, "no such field")]),
         (lambda task: ask(task, extra_body={"failed_generation": 1}), [Status(400, "Unknown: 'failed_generation'")]),
         (ask, [Status(400, "maximum context length exceeded")]),
+        (ask, [Status(500, "Failed to parse tool call arguments as JSON: [json.exception.parse_error.101]")]),
+        (ask, [Status(500, "Failed to parse messages: Missing 'role' in message: {}")]),
+        (ask, [Status(500, "Failed to parse tools: Expected 'tools' to be an array, got 3")]),
+        (ask, [Status(500, "image input is not supported - hint: provide the mmproj")]),
     ],
 )
 async def test_any_other_failure_is_the_agents_own(embedded, server, run, script):

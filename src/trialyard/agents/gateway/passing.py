@@ -13,7 +13,7 @@ from trialyard.agents.backends.completion import Completion
 from trialyard.agents.backends.providers.apis.base import Joiner
 from trialyard.agents.backends.providers.apis.known import CHAT
 from trialyard.agents.backends.providers.apis.values import MalformedBodyError, optional
-from trialyard.agents.backends.providers.failures import may_be_quoted_as_bad_sample, mentions
+from trialyard.agents.backends.providers.failures import blames_request, may_be_quoted_as_bad_sample, mentions
 from trialyard.agents.backends.providers.posting import Posting
 from trialyard.agents.backends.providers.server import Server
 from trialyard.agents.backends.providers.traits import traits_of
@@ -92,7 +92,8 @@ class Passing(Posting):
         except RequestError as error:
             call = self._call
             is_refusal = error.kind is Kind.SERVER_ERROR and 400 <= self.status < 500
-            if is_refusal and may_be_quoted_as_bad_sample(f"{call.body} {call.headers} {unquote(call.query)}"):
+            sent = f"{call.body} {call.headers} {unquote(call.query)}"
+            if blames_request(error) or (is_refusal and may_be_quoted_as_bad_sample(sent)):
                 error.kind = Kind.REFUSED  # or an agent could have an outage whenever it liked
             has_no_second_try = call.response.has_begun or self._is_abandoned
             if has_no_second_try and error.kind in (Kind.OUTAGE, Kind.SERVER_ERROR):

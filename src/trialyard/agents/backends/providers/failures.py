@@ -15,6 +15,8 @@ _TOO_LONG = re.compile(
 _OVER_RATE = re.compile(r"(?i)request too large")  # this request alone is over the account's tokens a minute
 _SPENT = re.compile(r"(?i)per[ _-]?day|limit: 0\b|billing_not_active|insufficient.balance")
 _BAD_SAMPLE = re.compile(r"failed_generation|tool_use_failed|json_validate_failed|output_parse_failed")
+# llama-server says these with the status 500.
+_BAD_REQUEST = re.compile(r"Failed to parse (messages|tools|tool call arguments)\b|\w+ input is not supported")
 _ABOUT_FORM = re.compile(r"(?i)tool|function|response_format|json_schema|structured output")
 _FILTERED = re.compile(
     r"(?i)content_filter|content[ _](management[ _])?policy|was flagged|invalid_prompt|data_inspection_failed"
@@ -59,6 +61,11 @@ def blames(error: RequestError, field: str) -> bool:
 def may_be_quoted_as_bad_sample(request: str) -> bool:
     """Returns whether a refusal that quotes this request would read as one of the model's own output."""
     return bool(_BAD_SAMPLE.search(request))
+
+
+def blames_request(error: RequestError) -> bool:
+    """Returns whether a server error says that the request cannot be read, so that no further try can succeed."""
+    return error.kind is Kind.SERVER_ERROR and bool(_BAD_REQUEST.match(_complaint(error)[1]))
 
 
 def blames_form(error: RequestError) -> bool:
